@@ -1,5 +1,6 @@
 """What a reader finds, and the checks that turn it into samples, the same for every format."""
 
+from array import array
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from kerasyolo.spec import Size
 
 # Boxes are clipped in silence up to this share of the image's side, and with a report beyond it.
 OVERHANG = 0.02
+_COLUMNS = 8
 
 Item = TypeVar("Item")
 
@@ -95,7 +97,7 @@ def _images(records: Sequence[Record] | None) -> set[Path]:
 
 def _samples(records: list[Record], first_id: int, reading: Reading, split: str) -> list[Sample]:
     usable = []
-    rows: list[tuple[float, ...]] = []
+    values = array("d")
     for record in progress(records, f"Checking {split} images"):
         try:
             size = image_size(record.image)
@@ -103,12 +105,12 @@ def _samples(records: list[Record], first_id: int, reading: Reading, split: str)
         except FileError as error:
             reading.report("skipped image", Path(error.path), error.message)
             continue
-        start = len(rows)
-        rows.extend(_clean_boxes(record, size, reading))
-        usable.append((record, size, slice(start, len(rows))))
+        start = len(values) // _COLUMNS
+        values.fromlist(_clean_boxes(record, size, reading))
+        usable.append((record, size, slice(start, len(values) // _COLUMNS)))
 
     # One array per column for the whole split, of which each sample holds a view.
-    table = np.array(rows, np.float64).reshape(-1, 8)
+    table = np.frombuffer(values).reshape(-1, _COLUMNS)
     xyxy, area = table[:, :4].astype(np.float32), table[:, 7].astype(np.float32)
     class_id, ignored, crowd = table[:, 4].astype(np.int32), table[:, 5] > 0, table[:, 6] > 0
     return [
@@ -155,10 +157,11 @@ def _stored_size(path: Path) -> tuple[int, int] | None:
     return None
 
 
-def _clean_boxes(record: Record, size: Size, reading: Reading) -> list[tuple[float, ...]]:
+def _clean_boxes(record: Record, size: Size, reading: Reading) -> list[float]:
+    """`_COLUMNS` values for each box that is kept, all in one row."""
     width, height = size
     across, down = size if record.fractions else (1, 1)
-    rows: list[tuple[float, ...]] = []
+    values: list[float] = []
     for left, top, right, bottom, class_id, line, ignored, crowd, area in record.boxes:
         left, top, right, bottom = left * across, top * down, right * across, bottom * down
         if not record.fractions and 0 < right < 1 and 0 < bottom < 1:
@@ -177,5 +180,5 @@ def _clean_boxes(record: Record, size: Size, reading: Reading) -> list[tuple[flo
             message = f"clipped a box that reaches {overhang:.0%} outside {record.image.name}"
             reading.report("clipped box", record.source, message, line)
         area = area if area > 0 else (right - left) * (bottom - top)
-        rows.append((left, top, right, bottom, class_id, ignored, crowd, area))
-    return rows
+        values += left, top, right, bottom, class_id, ignored, crowd, area
+    return values

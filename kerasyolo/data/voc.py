@@ -25,9 +25,15 @@ _YES = frozenset({"1", "1.0", "true", "yes"})
 
 
 class _Annotation(NamedTuple):
-    """A box has the first fields of a `Box`, but numbers the names in the order they were met."""
+    """A box has the first fields of a `Box`, but numbers the names in the order they were met.
+
+    `folder` and `stem` are those of `path`. Taking paths apart and hashing them again and again
+    would cost as much as parsing.
+    """
 
     path: Path
+    folder: Path
+    stem: str
     filename: str
     size: tuple[float, float] | None
     boxes: list[tuple[float, float, float, float, int, int | None, bool]]
@@ -40,9 +46,11 @@ def read_folder(
     reading = Reading()
     met: dict[str, int] = {}
     annotations = []
-    for path in progress(finder.named(root, r".*\.xml", depth=8), "Reading labels"):
+    walked = finder.walk(root, depth=8)
+    files = [(folder, n) for folder, own in walked for n in own if n.lower().endswith(".xml")]
+    for folder, name in progress(files, "Reading labels"):
         try:
-            if annotation := _parse(path, met):
+            if annotation := _parse(folder, name, met):
                 annotations.append(annotation)
         except FileError as error:
             reading.report_error(error)
@@ -62,8 +70,9 @@ def read_folder(
                 name = next(itertools.islice(met, number, None))
                 message = f"class {name!r} is not in the list of names; correct it or add it there"
                 reading.report("error", annotation.path, message, line)
+        annotation.boxes.clear()  # Or a large dataset would be in memory twice.
         record = Record(image, annotation.path, boxes, declared_size=annotation.size)
-        for split in splits_of(annotation.path):
+        for split in splits_of(annotation.folder, annotation.stem):
             groups[split].append(record)
     for path, line, name in splits_of.unmatched():
         reading.report("skipped image", path, f"{name} has no XML file with an image", line)
@@ -71,7 +80,8 @@ def read_folder(
     return reading
 
 
-def _parse(path: Path, met: dict[str, int]) -> _Annotation | None:
+def _parse(folder: Path, file: str, met: dict[str, int]) -> _Annotation | None:
+    path = folder / file
     data = read_bytes(path, MAX_XML_BYTES)
     root = _parse_xml(path, data)
     if root.tag == "annotations" and root.find("image") is not None:
@@ -104,7 +114,8 @@ def _parse(path: Path, met: dict[str, int]) -> _Annotation | None:
     size = root.find("size")
     sides = [math.nan if size is None else _number(size.findtext(s)) for s in ("width", "height")]
     declared = (sides[0], sides[1]) if sides[0] > 0 and sides[1] > 0 else None
-    return _Annotation(path, (root.findtext("filename") or "").strip(), declared, boxes)
+    filename = (root.findtext("filename") or "").strip()
+    return _Annotation(path, folder, file.rpartition(".")[0], filename, declared, boxes)
 
 
 def _parse_xml(path: Path, data: bytes) -> ElementTree.Element:
@@ -158,9 +169,11 @@ def _pair(
     stems: dict[Path, dict[str, list[str]]] = {}
     for folder, files in finder.walk(image_root):
         if not any(part.startswith("Segmentation") for part in folder.parts[-2:]):
+            by_stem: dict[str, list[str]] = defaultdict(list)
             for name in filter(is_image, files):
-                stem = fold(name.rpartition(".")[0])
-                stems.setdefault(folder, {}).setdefault(stem, []).append(name)
+                by_stem[fold(name.rpartition(".")[0])].append(name)
+            if by_stem:
+                stems[folder] = by_stem
     parts_of = {folder: folder.relative_to(image_root).parts for folder in stems}
     split_at = {folder: split_of(*parts) for folder, parts in parts_of.items()}
 
@@ -171,17 +184,17 @@ def _pair(
         allowed = [folder for folder in stems if not split or split_at[folder] in (split, None)]
         return sorted(allowed, key=lambda folder: -len(own.intersection(parts_of[folder])))
 
-    def find(annotation: _Annotation, stem: str) -> Path | None:
-        for folder in folders_for(annotation.path.parent):
+    def find(annotation: _Annotation, stem: str) -> tuple[Path, str] | None:
+        for folder in folders_for(annotation.folder):
             if names := stems[folder].get(fold(stem)):
-                return folder / (annotation.filename if annotation.filename in names else names[0])
+                return folder, annotation.filename if annotation.filename in names else names[0]
         return None
 
-    found = [find(annotation, annotation.path.stem) for annotation in annotations]
-    taken, pairs = set(found), []
+    found = [find(annotation, annotation.stem) for annotation in annotations]
+    taken, pairs = set(filter(None, found)), []
     for annotation, image in zip(annotations, found, strict=True):
         if not image:
-            name = (path_parts(annotation.filename) or [annotation.path.stem])[-1]
+            name = (path_parts(annotation.filename) or [annotation.stem])[-1]
             image = find(annotation, name.rpartition(".")[0] if is_image(name) else name)
             if not image or image in taken:
                 message = (
@@ -190,13 +203,10 @@ def _pair(
                 reading.report("skipped image", annotation.path, message)
                 continue
             taken.add(image)
-        pairs.append((annotation, image))
-    paired: dict[Path, set[str]] = defaultdict(set)
-    for _, image in pairs:
-        paired[image.parent].add(image.name)
-    for folder, names in paired.items():
+        pairs.append((annotation, image[0] / image[1]))
+    for folder in sorted({folder for folder, _ in taken}):
         for name in itertools.chain.from_iterable(stems[folder].values()):
-            if name not in names:
+            if (folder, name) not in taken:
                 reading.report("no label file", folder / name, "has no XML file, so it is left out")
     return pairs
 
@@ -220,11 +230,11 @@ class _SplitLists:
         )
         self._folder_split = cache(lambda folder: split_of(*folder.relative_to(root).parts))
 
-    def __call__(self, label: Path) -> list[str | None]:
-        if not (scope := self._scope_of(label.parent)):
-            return [self._folder_split(label.parent)]
+    def __call__(self, folder: Path, stem: str) -> list[str | None]:
+        if not (scope := self._scope_of(folder)):
+            return [self._folder_split(folder)]
         # CVAT lists a nested file as `folder/name`.
-        for name in (fold(f"{label.parent.name}/{label.stem}"), fold(label.stem)):
+        for name in (fold(f"{folder.name}/{stem}"), fold(stem)):
             if lists := self.scopes[scope].get(name):
                 self.matched.add((scope, name))
                 return [split_of(path.stem) for path in lists]
