@@ -105,7 +105,8 @@ class Augmentation(Settings):
     `sizes`, the input size is drawn from that list anew every `resize_every` batches.
 
     With `focus`, each tile of a mosaic frames an object, and rare classes are chosen more often.
-    A run shorter than `full_strength_epochs` gets weaker changes of zoom and colour.
+    A run shorter than `full_strength_epochs` gets weaker changes of zoom and colour, and the
+    shortest loses up to the share `mosaic_weakening` of its mosaics.
     """
 
     mosaic: float = 1.0
@@ -123,6 +124,7 @@ class Augmentation(Settings):
     resize_every: int = 10
     focus: bool = False
     full_strength_epochs: float = 0.0
+    mosaic_weakening: float = 0.0
 
     def strength_for(self, epochs: int) -> float:
         """Variety pays only once a network has seen each image often enough to memorise it."""
@@ -130,7 +132,9 @@ class Augmentation(Settings):
 
     def weakened(self, strength: float) -> "Augmentation":
         names = "scale", "hue", "saturation", "value"
-        return replace(self, **{name: getattr(self, name) * strength for name in names})
+        weaker = {name: getattr(self, name) * strength for name in names}
+        mosaic = self.mosaic * (1 - self.mosaic_weakening * (1 - strength))
+        return replace(self, mosaic=mosaic, **weaker)
 
     def gentle(self) -> "Augmentation":
         """Without mixing or other sizes, and half as strong: images close to those deployed on."""
@@ -146,6 +150,10 @@ class Recipe(Settings):
     `tuning_optimizer` if it starts from trained weights. The `steps` schedule divides the rate by
     ten at each of `drops`, which are shares of the run. `accumulate_to` is the batch size to reach
     by summing gradients, on runs long enough for SGD.
+
+    Muon's rate begins to fall after `muon_hold_epochs`, and it moves the head `muon_head_pace`
+    times as fast as the neck. The weights' average looks back over one step in every `ema_ramp`
+    + 1 so far. `norm_momentum` replaces that of every batch norm's moving statistics.
 
     With `cross_batch_norm` (CmBN), batch norm pools its statistics over those summed batches.
     `adversarial_rate` turns on self-adversarial training; Darknet suggests 0.05 to 1.
@@ -168,6 +176,11 @@ class Recipe(Settings):
     adversarial_rate: float = 0.0
     augmentation: Augmentation = Augmentation()
     tuning_optimizer: Literal["adamw", "muon"] = "adamw"
+    muon_momentum: float = 0.85
+    muon_hold_epochs: float = 0.0
+    muon_head_pace: float = 1.0
+    ema_ramp: int = 9
+    norm_momentum: float | None = None
 
 
 @dataclass

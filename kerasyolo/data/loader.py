@@ -125,7 +125,7 @@ class TrainingLoader:
             self._balance = Balance(labels, store.label_of.max(initial=0) + 1)
 
     def batch(self, step: int, epoch: int, mixing: bool, strength: float = 1.0) -> Batch:
-        """`strength` multiplies the changes of zoom and colour."""
+        """`strength` is that of `Augmentation.weakened`."""
         size_rng = self._rng(_SIZE, epoch, step // self.settings.resize_every)
         size = self.sizes[int(size_rng.integers(len(self.sizes)))]
         first = (step * self.shard[1] + self.shard[0]) * self.batch_size

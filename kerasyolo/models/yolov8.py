@@ -17,8 +17,15 @@ from kerasyolo.spec import Augmentation, ModelSpec, Recipe, Size
 STRIDES = (8, 16, 32)
 RECIPE = Recipe(
     loss_scale=64,
-    augmentation=Augmentation(focus=True, full_strength_epochs=100),
+    augmentation=Augmentation(
+        mixing_ends=0.85, focus=True, full_strength_epochs=100, mosaic_weakening=0.4
+    ),
     tuning_optimizer="muon",
+    muon_momentum=0.7,
+    muon_hold_epochs=4.0,
+    muon_head_pace=3.0,
+    ema_ramp=5,
+    norm_momentum=0.9,
 )
 OBJECTIVE = DistanceLoss(TaskAligned(min_side=16))
 

@@ -28,14 +28,14 @@ class RunClock(keras.callbacks.Callback):
 class WeightAverage(keras.callbacks.Callback):
     """An exponential moving average of all weights, batch-norm statistics included.
 
-    It looks back over about a tenth of the steps so far, up to the limit that `decay` sets. The
+    It looks back over one in `ramp` + 1 of the steps so far, up to the limit that `decay` sets. The
     model holds the average from the end of an epoch's steps until the next begins, so that is what
     validation scores, checkpoints save and `fit` leaves behind.
     """
 
-    def __init__(self, model: keras.Model, decay: float) -> None:
+    def __init__(self, model: keras.Model, decay: float, ramp: int = 9) -> None:
         super().__init__()
-        self.decay = decay
+        self.decay, self.ramp = decay, ramp
         self.live = [w.value for w in model.weights if keras.backend.is_float_dtype(w.dtype)]
         self.spare = [tf.Variable(weight.numpy(), trainable=False) for weight in self.live]
         self.steps = 0
@@ -46,7 +46,7 @@ class WeightAverage(keras.callbacks.Callback):
         self._hold_average(False)
 
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
-        self._update(tf.constant(1 - min(self.decay, self.steps / (self.steps + 9))))
+        self._update(tf.constant(1 - min(self.decay, self.steps / (self.steps + self.ramp))))
         self.steps += 1
 
     def on_test_begin(self, logs: Logs | None = None) -> None:

@@ -37,7 +37,7 @@ def latest_run(runs: Path, model: Path) -> Path:
     )
 
 
-def earlier_state(folder: Path, settings: dict[str, Any], resume: bool) -> State | None:
+def earlier_state(folder: Path, resume: bool) -> State | None:
     """What to go on from, or None to begin. Raises if that would spoil a run."""
     used = any((folder / name).exists() for name in (BEST, LAST, HISTORY))
     if not (folder / STATE).exists():
@@ -49,14 +49,16 @@ def earlier_state(folder: Path, settings: dict[str, Any], resume: bool) -> State
         return None
     if not resume:
         raise FileError(folder, "holds an earlier run; add --resume, or choose another --out")
-    state = State.read(folder / STATE)
+    return State.read(folder / STATE)
+
+
+def require_same_run(folder: Path, state: State, settings: dict[str, Any]) -> None:
     if differences := state.differences(settings):
         raise FileError(
             folder,
             f"cannot resume, as {'; '.join(differences)}. Repeat the run's own command with "
             f"--resume, or start a new run from {folder / LAST}",
         )
-    return state
 
 
 class Record(keras.callbacks.Callback):

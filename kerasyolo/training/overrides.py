@@ -10,8 +10,8 @@ from kerasyolo.spec import Augmentation, Recipe
 
 _AT_MOST_ONE = {
     *("mosaic", "mixup", "cutmix", "mixing_ends", "flip_horizontal", "flip_vertical"),
-    *("scale", "translate", "hue", "saturation", "value"),
-    *("momentum", "ema_decay", "final_rate_ratio", "drops"),
+    *("scale", "translate", "hue", "saturation", "value", "mosaic_weakening"),
+    *("momentum", "ema_decay", "final_rate_ratio", "drops", "muon_momentum", "norm_momentum"),
 }
 _SWITCHES = {"true": True, "1": True, "false": False, "0": False}
 

@@ -21,12 +21,13 @@ ADAMW_STEPS = 10_000
 ADAMW_RATE = 1e-3
 FRESH_ADAMW_RATE = 3e-3
 ADAMW_DECAY = 0.05
-MAX_WARMUP_SHARE = 0.1
+MAX_WARMUP_SHARE, MAX_HOLD_SHARE = 0.1, 0.4
 # Muon's rate falls for runs of more updates than this, so that they stray no further in all.
 MUON_RATE, MUON_UPDATES = 0.012, 256
 # Shares of that rate, for the weights that AdamW moves. Class scores have the most to learn.
 KERNEL_PACE, VECTOR_PACE, CLASS_PACE = 0.1, 0.5, 1.5
 BACKBONE_PACE = 0.5
+_HEADS = "head", "many"  # YOLO26 has a second one, for training.
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,10 @@ def plan(
     for layer in model.layers:
         if isinstance(norm := getattr(layer, "norm", None), BatchNorm):
             norm.pool_over(pooled or 1)
-    average, best = WeightAverage(model, recipe.ema_decay), KeepBest(patience)
+    if recipe.norm_momentum is not None:
+        for norm in _norms(model):
+            norm.momentum = recipe.norm_momentum
+    average, best = WeightAverage(model, recipe.ema_decay, recipe.ema_ramp), KeepBest(patience)
     return Plan(optimizer, [RunClock(), average, best], average, best)
 
 
@@ -108,9 +112,10 @@ def _optimizer(
     accumulated = min(accumulate, steps) if accumulate else usual
     warmup = min(recipe.warmup_epochs * steps_per_epoch, MAX_WARMUP_SHARE * steps)
 
-    def schedule(peak: float) -> WarmupDecay:
-        counts = max(1, steps // accumulated), round(warmup / accumulated)
-        return WarmupDecay(peak, *counts, recipe.schedule, recipe.final_rate_ratio, recipe.drops)
+    def schedule(peak: float, hold: float = 0.0) -> WarmupDecay:
+        updates, rising = max(1, steps // accumulated), round(warmup / accumulated)
+        shape = recipe.schedule, recipe.final_rate_ratio, recipe.drops, hold
+        return WarmupDecay(peak, updates, rising, *shape)
 
     accumulation = {"gradient_accumulation_steps": accumulated if accumulated > 1 else None}
     if kind == "adamw":
@@ -118,7 +123,9 @@ def _optimizer(
         return ReplicatedAdamW(rate, ADAMW_DECAY, **accumulation)
     if kind == "muon":
         usual_rate = MUON_RATE * math.sqrt(min(1, MUON_UPDATES * accumulated / steps))
-        return _muon(model, schedule(recipe.learning_rate or usual_rate), **accumulation)
+        hold = min(recipe.muon_hold_epochs / epochs, MAX_HOLD_SHARE)
+        rate = schedule(recipe.learning_rate or usual_rate, hold)
+        return _muon(model, recipe, rate, **accumulation)
     return ReplicatedSGD(
         schedule((recipe.learning_rate or recipe.sgd_rate) * recipe.loss_scale),
         momentum=recipe.momentum,
@@ -130,15 +137,16 @@ def _optimizer(
     )
 
 
-def _muon(model: YOLO, rate: WarmupDecay, **options: Any) -> ReplicatedMuon:
+def _muon(model: YOLO, recipe: Recipe, rate: WarmupDecay, **options: Any) -> ReplicatedMuon:
     convs = [layer for layer in model._flatten_layers() if isinstance(layer, Conv)]
     paces = {w.path: KERNEL_PACE if w.ndim > 1 else VECTOR_PACE for w in model.trainable_weights}
-    paces |= {w.path: CLASS_PACE for c in convs if isinstance(c, ClassConv) for w in c.weights}
     orthogonal = [conv.kernel.path for conv in convs if conv.norm and not conv.depthwise]
     paces |= dict.fromkeys(orthogonal, 1.0)
-    paces |= {path: BACKBONE_PACE * paces[path] for path in paces if path.startswith("backbone")}
-    decay = ADAMW_DECAY * KERNEL_PACE
-    return ReplicatedMuon(rate, decay, 0.85, 0.99, orthogonal=orthogonal, paces=paces, **options)
+    for part, pace in ("backbone", BACKBONE_PACE), (_HEADS, recipe.muon_head_pace):
+        paces |= {path: pace * paces[path] for path in paces if path.startswith(part)}
+    paces |= {w.path: CLASS_PACE for c in convs if isinstance(c, ClassConv) for w in c.weights}
+    decay, betas = ADAMW_DECAY * KERNEL_PACE, (recipe.muon_momentum, 0.99)
+    return ReplicatedMuon(rate, decay, *betas, orthogonal=orthogonal, paces=paces, **options)
 
 
 def _count_batches(train: tf.data.Dataset) -> int:

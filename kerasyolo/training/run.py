@@ -17,9 +17,9 @@ from kerasyolo.errors import KerasYoloError
 from kerasyolo.layers.graph import Graph
 from kerasyolo.layers.routing import Upsample
 from kerasyolo.models.yolo import YOLO
-from kerasyolo.spec import Recipe
+from kerasyolo.spec import Augmentation, Recipe
 from kerasyolo.training.devices import Devices
-from kerasyolo.training.folder import BEST, Record, earlier_state
+from kerasyolo.training.folder import BEST, Record, earlier_state, require_same_run
 from kerasyolo.training.planning import is_fresh, plan
 from kerasyolo.training.reporting import ProgressReport
 
@@ -44,12 +44,15 @@ def train(
     if not data.labelled:
         raise KerasYoloError("training needs labels, and only images were found")
     folder, devices = Path(folder), devices or Devices.find()
+    state = earlier_state(folder, resume)
+    if state:
+        model.recipe = _as_begun(model.recipe, state.settings)
     settings = _settings(model, data, epochs=epochs, batch=batch_size, seed=seed, **changes)
-    state = earlier_state(folder, settings, resume)
+    if state:
+        require_same_run(folder, state, settings)
     done = len(state.history) if state else 0
     # A run may be resumed by naming its own last.keras, which no longer shows how it began.
     settings = state.settings if state else {**settings, "fresh": is_fresh(model)}
-    model.recipe = _as_begun(model.recipe, settings)
 
     with devices.scope():
         trainee = devices.place(model)
@@ -123,7 +126,7 @@ def freeze_backbone(model: YOLO) -> None:
 
 def _settings(model: YOLO, data: Dataset, **options: Any) -> dict[str, Any]:
     """What must stay the same for a resumed run to be the same run."""
-    recipe, (training, validation) = model.recipe.get_config(), data.for_training()
+    training, validation = data.for_training()
     names = b"/".join(os.fsencode(sample.path.name) for sample in (*training, *validation))
     return {
         "the list of classes": model.spec.classes,
@@ -134,21 +137,34 @@ def _settings(model: YOLO, data: Dataset, **options: Any) -> dict[str, Any]:
         "the count of training images": len(training),
         "the count of validation images": len(validation),
         "the checksum of the images' names": hashlib.sha256(names).hexdigest()[:8],
-        **recipe.pop("augmentation"),
-        **recipe,
+        **_flat(model.recipe),
         "patience": None,
         "accumulate": None,
         **options,
     }
 
 
+def _flat(recipe: Recipe) -> dict[str, Any]:
+    config = recipe.get_config()
+    return {**config.pop("augmentation"), **config}
+
+
 def _as_begun(recipe: Recipe, settings: dict[str, Any]) -> Recipe:
-    """A setting that is newer than the run takes its default, which is how the run behaved."""
+    """The run's own recipe, if it lacks a setting and so comes from an earlier release.
 
-    def reset(part: Any) -> Any:
-        return replace(part, **{f.name: f.default for f in fields(part) if f.name not in settings})
+    That release's families had other defaults, so the same command no longer gives the same
+    recipe. A setting that is newer than the run takes its default, which is how the run behaved.
+    """
+    if _flat(recipe).keys() <= settings.keys():
+        return recipe
 
-    return replace(reset(recipe), augmentation=reset(recipe.augmentation))
+    def stored(kind: type) -> dict[str, Any]:
+        return {each.name: settings[each.name] for each in fields(kind) if each.name in settings}
+
+    begun = Recipe.from_config({**stored(Recipe), "augmentation": stored(Augmentation)})
+    if begun != recipe:
+        note("This run began with an earlier release, and keeps the recipe that it had then.")
+    return begun
 
 
 def _fingerprint(model: YOLO, settings: dict[str, Any], done: int) -> str:

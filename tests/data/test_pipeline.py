@@ -91,8 +91,9 @@ def test_mixing_ends_by_the_clock(data, trainee):
 
 
 def test_a_short_run_gets_weaker_changes(data, trainee):
-    model, ramped = trainee(data.classes), Augmentation(full_strength_epochs=40)
-    for epochs, expected in (10, Augmentation().weakened(0.5)), (50, Augmentation()):
+    model = trainee(data.classes)
+    ramped = Augmentation(full_strength_epochs=40, mosaic_weakening=1.0)
+    for epochs, expected in (10, Augmentation(mosaic=0.5).weakened(0.5)), (50, Augmentation()):
         model.clock.epoch, model.clock.epochs = 0, epochs
         seen = [pixels(data.batches("train", model, 4, augmentation=a)) for a in (ramped, expected)]
         np.testing.assert_array_equal(*seen)

@@ -26,6 +26,11 @@ def test_schedule(shape, expected):
     assert [float(schedule(step)) for step in (0, 50, 100)] == pytest.approx(expected)
 
 
+def test_a_held_rate_falls_over_the_rest_of_the_run():
+    schedule = WarmupDecay(1.0, 100, 10, final_ratio=0.0, hold=0.4)
+    assert [float(schedule(step)) for step in (10, 40, 70, 100)] == pytest.approx([1, 1, 0.5, 0])
+
+
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
 def test_only_kernels_decay(shapes, optimizer):
     model = kerasyolo.load("yolov8n", classes=shapes.classes, size=64, width=0.25)
@@ -90,23 +95,50 @@ def test_only_a_short_run_from_trained_weights_gets_muon(shapes, tmp_path):
     assert "down2/kernel" in again.orthogonal
 
 
+@pytest.mark.parametrize(("name", "heads"), [("yolov8n", ["head"]), ("yolo26n", ["head", "many"])])
+def test_muon_is_fastest_in_the_heads_and_holds_its_rate_for_a_few_epochs(shapes, name, heads):
+    model = kerasyolo.load(name, classes=shapes.classes, size=64, width=0.25)
+    batches = shapes.batches("train", model, 4)
+    plans = [kerasyolo.plan(model, batches, epochs, fresh=False) for epochs in (2, 10, 40)]
+    rates = [plan.optimizer.get_config()["learning_rate"]["config"] for plan in plans]
+    assert [rate["hold"] for rate in rates] == [0.4, 0.4, 0.1]
+    optimizer = plans[0].optimizer
+    paces = {(path.split(".")[0], optimizer.paces[path]) for path in optimizer.orthogonal}
+    assert paces == {("backbone", 0.5), ("neck", 1), *((head, 3) for head in heads)}
+
+
+def test_a_recipe_sets_the_pace_of_batch_norm_statistics_for_its_run_alone(shapes, tmp_path):
+    model = tiny_model(shapes.classes)
+    batches = shapes.batches("train", model, 4)
+    kerasyolo.plan(model, batches, 1, norm_momentum=0.0)
+    images, means = next(iter(batches))[0], []
+    for _ in range(2):
+        model(images, training=True)
+        means.append(model.get_layer("down2").norm.moving_mean.numpy())
+    assert means[0].any()
+    np.testing.assert_array_equal(*means)
+    model.save(tmp_path / "model.keras")
+    assert kerasyolo.load(tmp_path / "model.keras").get_layer("down2").norm.momentum == 0.97
+
+
 def toy():
     model = keras.Sequential([keras.Input((2,)), keras.layers.BatchNormalization(momentum=0.5)])
     model.compile(keras.optimizers.SGD(0.1), "mse")
     return model, np.random.default_rng(0).normal(3, 2, (12, 2))
 
 
-def test_the_average_covers_batch_norm_statistics_and_training_goes_on_from_the_raw_weights():
+@pytest.mark.parametrize("ramp", [5, 9])
+def test_the_average_covers_batch_norm_statistics_and_training_goes_on_from_raw_weights(ramp):
     (plain, x), (averaged, _), raw = toy(), toy(), []
     record = keras.callbacks.LambdaCallback(
         on_train_batch_end=lambda batch, logs: raw.append(plain.get_weights())
     )
     options = {"batch_size": 4, "epochs": 2, "shuffle": False, "verbose": 0}
     plain.fit(x, x, callbacks=[record], **options)
-    averaged.fit(x, x, callbacks=[WeightAverage(averaged, 0.3)], **options)
+    averaged.fit(x, x, callbacks=[WeightAverage(averaged, 0.3, ramp)], **options)
     expected = np.array(raw[0])
     for step, weights in enumerate(raw):
-        decay = min(0.3, step / (step + 9))
+        decay = min(0.3, step / (step + ramp))
         expected = decay * expected + (1 - decay) * np.array(weights)
     np.testing.assert_allclose(averaged.get_weights(), expected, rtol=1e-5)
 

@@ -116,11 +116,12 @@ def test_a_run_stored_in_format_1_goes_on_as_its_own_release_would_have(inputs, 
     assert losses == pytest.approx([33.7108, 33.6888, 33.6723, 33.6552], abs=2e-3)
 
 
-def test_settings_that_are_newer_than_a_run_do_not_reach_it(inputs, data, tmp_path):
+def test_a_later_recipe_does_not_reach_a_run_of_an_earlier_release(inputs, data, tmp_path):
     out = shutil.copytree(STORED / "version1" / "run", tmp_path / "run")
     model = kerasyolo.load(inputs / "tiny.cfg", classes=data.classes)
     old = model.recipe
-    model.recipe = replace(old, augmentation=replace(old.augmentation, full_strength_epochs=99))
+    later = replace(old.augmentation, full_strength_epochs=99, mosaic=0.7)
+    model.recipe = replace(old, augmentation=later, ema_ramp=2)
     run.train(model, data, out, epochs=4, batch_size=4, resume=True, devices=Devices())
     assert model.recipe == old
     assert "full_strength_epochs" not in state.State.read(out / "state.npz").settings
