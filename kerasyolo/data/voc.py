@@ -27,8 +27,7 @@ _YES = frozenset({"1", "1.0", "true", "yes"})
 class _Annotation(NamedTuple):
     """A box has the first fields of a `Box`, but numbers the names in the order they were met.
 
-    `folder` and `stem` are those of `path`. Taking paths apart and hashing them again and again
-    would cost as much as parsing.
+    `folder` and `stem` are those of `path`. Taking a path apart is slow, so it is done once.
     """
 
     path: Path

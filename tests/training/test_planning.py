@@ -107,7 +107,7 @@ def test_muon_is_fastest_in_the_heads_and_holds_its_rate_for_a_few_epochs(shapes
     assert paces == {("backbone", 0.5), ("neck", 1), *((head, 3) for head in heads)}
 
 
-def test_a_recipe_sets_the_pace_of_batch_norm_statistics_for_its_run_alone(shapes, tmp_path):
+def test_a_recipe_sets_the_pace_of_batch_norm_statistics_but_not_the_saved_one(shapes, tmp_path):
     model = tiny_model(shapes.classes)
     batches = shapes.batches("train", model, 4)
     kerasyolo.plan(model, batches, 1, norm_momentum=0.0)
