@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from kerasyolo.errors import KerasYoloError
 from kerasyolo.layers.conv import ClassConv, Conv
+from kerasyolo.layers.graph import Graph
 from kerasyolo.layers.normalization import BatchNorm
 from kerasyolo.models.yolo import YOLO
 from kerasyolo.spec import Recipe
@@ -27,7 +28,6 @@ MUON_RATE, MUON_UPDATES = 0.012, 256
 # Shares of that rate, for the weights that AdamW moves. Class scores have the most to learn.
 KERNEL_PACE, VECTOR_PACE, CLASS_PACE = 0.1, 0.5, 1.5
 BACKBONE_PACE = 0.5
-_HEADS = "head", "many"  # YOLO26 has a second one, for training.
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,9 @@ def _muon(model: YOLO, recipe: Recipe, rate: WarmupDecay, **options: Any) -> Rep
     paces = {w.path: KERNEL_PACE if w.ndim > 1 else VECTOR_PACE for w in model.trainable_weights}
     orthogonal = [conv.kernel.path for conv in convs if conv.norm and not conv.depthwise]
     paces |= dict.fromkeys(orthogonal, 1.0)
-    for part, pace in ("backbone", BACKBONE_PACE), (_HEADS, recipe.muon_head_pace):
+    # A head is any part that gives outputs, be it only for training.
+    heads = tuple(name.partition(".")[0] for name in Graph.of(model).outputs)
+    for part, pace in ("backbone", BACKBONE_PACE), (heads, recipe.muon_head_pace):
         paces |= {path: pace * paces[path] for path in paces if path.startswith(part)}
     paces |= {w.path: CLASS_PACE for c in convs if isinstance(c, ClassConv) for w in c.weights}
     decay, betas = ADAMW_DECAY * KERNEL_PACE, (recipe.muon_momentum, 0.99)

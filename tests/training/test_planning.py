@@ -64,8 +64,8 @@ def tuned(classes):
     return model.with_classes(classes)
 
 
-@pytest.mark.parametrize("name", ["down2", "box.0", "block.leave"])
-def test_muon_moves_a_kernel_alike_in_every_direction_by_a_share_of_its_norm(shapes, name):
+@pytest.mark.parametrize(("name", "pace"), [("down2", 1), ("box.0", 3), ("block.leave", 1)])
+def test_muon_moves_a_kernel_alike_in_every_direction_by_a_share_of_its_norm(shapes, name, pace):
     model = tuned(shapes.classes)
     optimizer = kerasyolo.plan(model, shapes.batches("train", model, 4), 1).optimizer
     kernel, optimizer.weight_decay = model.get_layer(name).kernel, 0.0
@@ -75,7 +75,7 @@ def test_muon_moves_a_kernel_alike_in_every_direction_by_a_share_of_its_norm(sha
     gradient = (left * [1e-4, 1e-6]) @ right
     optimizer.apply([tf.constant(gradient.reshape(before.shape), "float32")], [kernel])
     moved = left.T @ (before - kernel.numpy()).reshape(gradient.shape) @ right.T
-    length = MUON_RATE * np.linalg.norm(before) / np.sqrt(min(gradient.shape))
+    length = pace * MUON_RATE * np.linalg.norm(before) / np.sqrt(min(gradient.shape))
     assert moved / length == pytest.approx(np.eye(2), abs=0.33)
 
 
